@@ -167,7 +167,7 @@ class Round:
             except Unavailable:
                 raise
             except Exception as error:
-                if isinstance(error, PayloadGone) and await self._is_stale(change.before):
+                if isinstance(error, PayloadGone) and await self._stale([change]):
                     waiters[0].conflicts += 1
                     self.line.put_back(waiters)
                     return None
@@ -179,11 +179,11 @@ class Round:
         self.line.put_back(waiters[len(results) :])
         return _Folded(change, waiters[: len(results)], results) if results else None
 
-    async def _is_stale(self, saga: Saga | None) -> bool:
-        assert saga is not None
-        _, states = await self.clock.timing(self.session.load([saga.id]))
-        stored = states.get(saga.id)
-        return not isinstance(stored, Saga) or stored.revision != saga.revision
+    async def _stale(self, changes: list[Change]) -> set[str]:
+        """The ids of the sagas that are no longer as their changes found them."""
+        _, states = await self.clock.timing(self.session.load([change.after.id for change in changes]))
+        stored = {saga_id: state.revision for saga_id, state in states.items() if isinstance(state, Saga)}
+        return {it.after.id for it in changes if it.before is None or stored.get(it.after.id) != it.before.revision}
 
     async def _commit(self, now: int, folded: list[_Folded]) -> None:
         try:
@@ -223,12 +223,11 @@ class Round:
     async def _read_again(self, refused: list[_Folded]) -> None:
         if not refused:
             return
-        _, states = await self.clock.timing(self.session.load([each.change.after.id for each in refused]))
+        stale = await self._stale([each.change for each in refused])
         now = asyncio.get_running_loop().time()
         for each in refused:
-            saga_id, first, before = each.change.after.id, each.waiters[0], each.change.before
-            state = states.get(saga_id)
-            if not (isinstance(state, Saga) and before is not None and state.revision == before.revision):
+            saga_id, first = each.change.after.id, each.waiters[0]
+            if saga_id in stale:
                 first.conflicts, first.held_since = first.conflicts + 1, None
                 self.line.put_back(each.waiters)
                 continue
