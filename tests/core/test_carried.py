@@ -6,6 +6,7 @@ import pytest
 
 from sagaop.core.commands import Notify, Withdraw
 from sagaop.core.events import Restore, TakeNext
+from sagaop.core.outcomes import Outcome
 from tests.core.driver import LEASE_MS, TIMEOUT_MS, Run, call_id, write
 
 NEXT = TakeNext("next", LEASE_MS, "builtin")
@@ -66,3 +67,27 @@ def test_a_repeated_report_gets_nothing_once_that_lease_is_lost():
     run.report("a", token, 200, next=NEXT)
 
     assert (run.carried, run.queued) == (None, ["b"])
+
+
+@pytest.mark.parametrize("outcome", [Outcome.RELEASED, Outcome.BLOCKED])
+def test_a_lease_that_was_given_twice_may_be_in_use_though_one_reply_went_without_it(outcome):
+    run = Run(write("a"), write("b"))
+    token = run.lease("a")
+    for _ in range(2):
+        run.report("a", token, 200, next=NEXT)
+
+    assert not run.report("b", "next", outcome, withheld=True)
+    assert run.outstanding == ["a", "b"]
+    run.ask("cancel")
+    assert (run.tick(), run.tick(), run.queued) == (LEASE_MS, TIMEOUT_MS - LEASE_MS, ["undo b"])
+
+
+@pytest.mark.parametrize(("reports", "withheld"), [(1, True), (2, False)])
+def test_a_lease_is_handed_back_by_the_only_one_who_can_have_had_it(reports, withheld):
+    run = Run(write("a"), write("b"))
+    token = run.lease("a")
+    for _ in range(reports):
+        run.report("a", token, 200, next=NEXT)
+
+    assert run.report("b", "next", Outcome.RELEASED, withheld=withheld)
+    assert (run.outstanding, run.queued) == (["a"], ["b"])

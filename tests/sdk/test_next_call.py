@@ -1,12 +1,17 @@
 """The reply to a report carries the same saga's next call, for a worker that asks and may have it."""
 
+import asyncio
+from functools import partial
+
 import pytest
 import redis.asyncio as redis
 
 from sagaop.core.requests import EXACT_REPLIES
+from sagaop.dev.ports import reserve_port
 from sagaop.rpc import worker_pb2 as pb
-from sagaop.rpc.transport import bearer, open_channel
-from sagaop.rpc.worker_pb2_grpc import CoordinatorStub
+from sagaop.rpc.transport import bearer, open_channel, start_server
+from sagaop.rpc.worker_pb2_grpc import CoordinatorServicer, CoordinatorStub, add_CoordinatorServicer_to_server
+from sagaop.runtime.settings import Address
 from sagaop.sdk import Context, Worker
 from sagaop.streams.notices import stream_key
 from tests.support.sagas import STEPS, define, start, step
@@ -117,3 +122,74 @@ async def test_setting_sends_every_call_through_redis_and_a_call_waits_for_a_wor
     saga = await cluster.wait_for_phase(saga, "Completed")
     assert (saga.step("a")["attempts"], cluster.services.effects_in_force("exact")) == (1, ["a", "b"])
     assert await stream_total(cluster, "builtin", "entries-added") == 2
+
+
+async def test_repeated_report_cannot_hand_back_the_call_that_the_first_reply_carried(install, stub):
+    queue, token = f"{install.namespace}/mail", bearer(install.settings["WORKER_TOKEN"])
+    metadata = {"name": "brief", "labels": {"sagaop.dev/usable": "true"}}
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"id": "tenant-1"}}
+    await install.apply(secret)
+    headers = {"Tenant": {"secretKeyRef": {"name": "brief", "key": "id"}}}
+    await define(install, "twice", task("a"), step(install.services, "b", do={"headers": headers}))
+    saga = await start(install, "twice")
+    done = await poll(stub, queue)
+    request = pb.ReportRequest(
+        results=[pb.Result(lease=done.lease, outcome=pb.OUTCOME_DONE)],
+        next=pb.NextCalls(leases=[done.lease], queue="builtin"),
+        understands=[EXACT_REPLIES],
+    )
+    (carried,) = (await stub.Report(request, metadata=token)).tasks
+
+    await install.apply(secret | {"metadata": metadata | {"labels": {"sagaop.dev/usable": "false"}}})
+    assert not (await stub.Report(request, metadata=token)).tasks
+
+    result = pb.Result(lease=carried.lease, outcome=pb.OUTCOME_DONE)
+    assert not (await stub.Report(pb.ReportRequest(results=[result]), metadata=token)).stale
+    await install.wait_for_phase(saga, "Completed")
+
+
+class InMidUpgrade(CoordinatorServicer):
+    """It has had the report of `a` before, and is at first unsure of some other saga's."""
+
+    def __init__(self):
+        self.waiting, self.reports_of_a, self.reported = [self.task("a")], 0, set()
+
+    @staticmethod
+    def task(name):
+        return pb.Task(lease=name, step=name, name="work", input_json="{}", lease_duration_ms=60_000, timeout_ms=60_000)
+
+    async def Poll(self, request, context):
+        if not self.waiting:
+            await asyncio.sleep(0.05)
+        return pb.PollResponse(tasks=[self.waiting.pop()] if self.waiting else [])
+
+    async def Report(self, request, context):
+        self.reported |= (leases := {result.lease for result in request.results})
+        if "a" not in leases:
+            return pb.ReportResponse(certain=True)
+        self.reports_of_a += 1
+        tasks = [self.task("b")] if "a" in request.next.leases else []
+        return pb.ReportResponse(stale=["a"], tasks=tasks, certain=self.reports_of_a > 1)
+
+
+async def test_worker_that_must_report_again_runs_the_carried_call_once(serving):
+    coordinator, address, ran = InMidUpgrade(), Address("127.0.0.1", reserve_port()), []
+    server = await start_server(address, "GRPC_LISTEN", partial(add_CoordinatorServicer_to_server, coordinator))
+    worker = Worker("shop/mail", coordinator=str(address), token="mail-token")
+
+    @worker.step
+    async def work(context: Context) -> None:
+        ran.append(context.step)
+
+    async def both_are_over():
+        return coordinator.reports_of_a == 2 and "b" in coordinator.reported
+
+    stop, served = serving(worker)
+    try:
+        await eventually(both_are_over, "the second report of a, and that of b")
+        await asyncio.sleep(0.2)
+        stop.set()
+        await served
+    finally:
+        await server.stop(None)
+    assert ran == ["a", "b"]

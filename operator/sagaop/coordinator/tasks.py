@@ -163,4 +163,4 @@ def _ask_for_the_reply(built_in: pb.BuiltIn, call: Call, action: Invoke, service
 
 
 def _not_sent(grant: Grant, outcome: Outcome, message: str) -> tuple[str, ReportFor]:
-    return grant.lease, lambda call, token: Report(call, token, outcome, message=message)
+    return grant.lease, lambda call, token: Report(call, token, outcome, message=message, withheld=True)

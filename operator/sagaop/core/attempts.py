@@ -55,7 +55,10 @@ def on_renew_lease(draft: Draft, event: RenewLease) -> bool:
 
 def on_report(draft: Draft, event: Report) -> bool:
     call = held_call(draft, event)
-    if call is None:
+    if call is None or call.lease is None:
+        return False
+    if event.withheld and call.lease.given_twice:
+        # The other reply may have reached the worker. If not, the lease runs out.
         return False
     if call.looking:
         _end_lookup(draft, call, event)

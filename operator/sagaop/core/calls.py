@@ -73,6 +73,8 @@ class Lease(Value, frozen=True):
     renewed_at: Instant
     ruled: bool = False
     """Its service had replyRules, so the reply cannot be judged without them."""
+    given_twice: bool = False
+    """A repeated report has had it too, and the reply to either may be the one that reaches the worker."""
 
 
 class Turn(Value, frozen=True):

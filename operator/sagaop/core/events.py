@@ -89,6 +89,8 @@ class Report:
     error_body: str = ""
     headers: Mapping[str, str] = field(default_factory=dict)
     """Those that were asked for, by lower-case name."""
+    withheld: bool = False
+    """It is not from a worker, but from a coordinator that has left the lease out of its reply."""
 
 
 class Verb(StrEnum):

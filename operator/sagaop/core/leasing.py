@@ -116,14 +116,14 @@ def _is_bound_to_its_host(draft: Draft, call: Call) -> bool:
     return follows_its_call or effect.may_be_in_force(call.effect)
 
 
-def _lease(draft: Draft, call: Call, event: TakeLease | TakeNext) -> None:
+def _lease(draft: Draft, call: Call, event: TakeLease | TakeNext, *, again: bool = False) -> None:
     service = _service(draft, _target(draft, call))
     ruled = isinstance(service, Service) and bool(service.rules)
     draft.put(
         replace(
             call if call.terms is None or call.lease is not None else on_present_host(draft, call),
             state=CallState.LEASED,
-            lease=Lease(event.token, event.worker, draft.now, draft.now, ruled),
+            lease=Lease(event.token, event.worker, draft.now, draft.now, ruled, again),
             due=draft.now + event.duration_ms,
             effect=effect.after_lease(call.effect, draft.now),
         )
@@ -153,6 +153,6 @@ def take_next_again(draft: Draft, wanted: TakeNext) -> CallId | None:
     for run in draft.saga.steps.values():
         for call in run.do.in_state(CallState.LEASED) + run.undo.in_state(CallState.LEASED):
             if call.lease is not None and call.lease.token == wanted.token:
-                _lease(draft, call, wanted)
+                _lease(draft, call, wanted, again=True)
                 return call.id
     return None

@@ -187,6 +187,8 @@ class LeaseKeeper:
             del self._results[result.lease]
             if result.lease in again:
                 self._results[result.lease] = result
+                # This reply may hold its next call, which a repeat would bring a second time.
+                self._held[result.lease].wants_next = False
                 continue
             held = self._held.pop(result.lease)
             if result.lease in stale and self._late_lines.take() is not None:
