@@ -46,9 +46,12 @@ def _faults_of_step(place, name, step, mark):
 
 def _is_lost_ending(place, run, leg):
     """Nothing undoes `finally`, so a round of it that lost commits ran stays, though its loop now ends sooner."""
-    call = run.do.made.get(leg.index)
-    is_later = call is not None and call.rounds is not None and leg.round >= call.rounds.number + 1 - call.rounds.cut
-    return leg.mark is not None and place.root.was_restored and is_later
+    if leg.mark is None or leg.round is None or not place.root.was_restored:
+        return False
+    if (call := run.do.made.get(leg.index)) is None:
+        # Its first round was skipped as not done, which leaves no record of the step.
+        return run.skipped and leg.round > 0
+    return call.rounds is not None and leg.round >= call.rounds.number + 1 - call.rounds.cut
 
 
 def _faults_of_child(place, leg):
