@@ -260,3 +260,22 @@ def test_a_skip_that_was_waiting_for_an_attempt_does_not_outlive_the_restore():
     run.send(Restore())
 
     assert (run.phase, run.outstanding, run.saga.failure) == ("Stuck", ["a"], None)
+
+
+def test_a_call_that_was_undone_and_is_sent_under_a_new_key_has_a_new_undo_too():
+    lost = Run(write("a"), pivot())
+    lost.answer("a")
+    lost.answer("ship", 400)
+
+    run = Run(write("a"), pivot(), first=Restore())
+    run.ask("retry")
+    run.answer("a", 410)
+    run.retry("a", new_key=True)
+    run.answer("a")
+    run.answer("ship", 401)
+    run.skip("ship", as_done=False)
+
+    assert run.key("undo a") != lost.key("undo a")
+    # printf '%s' '["install","shop","flow","key-1","a","undo",{"undoesGeneration":1}]' | sha256sum
+    assert run.key("undo a") == "08ffb7df537b384865b434082083524b46ab5d8524a5c93b00f68f2ee46f1ffb"
+    assert undone_key(run.saga, run.call("undo a")) == run.key("a")

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from sagaop.core.outcomes import Outcome
-from tests.core.driver import DAY_MS, MAX_BACKOFF_MS, TIMEOUT_MS, Run, charge, http, write
+from tests.core.driver import DAY_MS, MAX_BACKOFF_MS, TIMEOUT_MS, Run, charge, final, http, write
 
 
 def undoing_a(**more):
@@ -183,3 +183,22 @@ def test_a_refund_with_no_charge_id_is_stuck_naming_the_field_and_never_sent(rep
     undo = run.call("undo charge")
     assert (run.phase, undo.stuck, undo.request, run.outstanding) == ("Stuck", "TemplateError", None, ["charge"])
     assert "output.id" in undo.problem.message
+
+
+@pytest.mark.parametrize(
+    ("step", "replies", "cautions"),
+    [
+        (write("a"), [401], True),
+        (write("a"), [500, 401], False),
+        (write("a", keyValidFor="24h"), [401], False),
+        (final("a", pivot=True), [401], False),
+    ],
+)
+def test_a_skip_as_done_says_when_a_barrier_cannot_know_the_effect(step, replies, cautions):
+    run = Run(step)
+    for status in replies:
+        run.answer("a", status)
+
+    answer = run.skip("a", as_done=True)
+
+    assert (answer.result, "may find nothing under it" in answer.message) == ("Accepted", cautions)

@@ -169,7 +169,9 @@ class InMidUpgrade(CoordinatorServicer):
             return pb.ReportResponse(certain=True)
         self.reports_of_a += 1
         tasks = [self.task("b")] if "a" in request.next.leases else []
-        return pb.ReportResponse(stale=["a"], tasks=tasks, certain=self.reports_of_a > 1)
+        if self.reports_of_a == 1:
+            return pb.ReportResponse(stale=["a"], tasks=tasks)
+        return pb.ReportResponse(stale=["a"], tasks=[*tasks, self.task("last")], certain=True)
 
 
 async def test_worker_that_must_report_again_runs_the_carried_call_once(serving):
@@ -181,15 +183,14 @@ async def test_worker_that_must_report_again_runs_the_carried_call_once(serving)
     async def work(context: Context) -> None:
         ran.append(context.step)
 
-    async def both_are_over():
-        return coordinator.reports_of_a == 2 and "b" in coordinator.reported
+    async def has_had_the_second_reply():
+        return "last" in coordinator.reported
 
     stop, served = serving(worker)
     try:
-        await eventually(both_are_over, "the second report of a, and that of b")
-        await asyncio.sleep(0.2)
+        await eventually(has_had_the_second_reply, "the report of the last task")
         stop.set()
         await served
     finally:
         await server.stop(None)
-    assert ran == ["a", "b"]
+    assert ran == ["a", "b", "last"]

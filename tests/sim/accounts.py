@@ -223,6 +223,7 @@ class Account:
         if leg in self.undone:
             self.forget(leg)
         if leg not in self.live:
+            self._forget_undos(leg)
             self.keys[key] = Key(leg, "do", math.inf, reply=Reply.of(200, self.output(leg)))
             self.apply(leg, key)
             self._by_hand.add(leg)

@@ -59,6 +59,9 @@ def _key(saga: Saga, call: Call, direction: Direction, generation: int) -> str:
         more["round"] = call.rounds.number
     if generation:
         more["generation"] = generation
+    # Lost commits may have undone the call under its old key, and a service would only replay that answer.
+    if direction is Direction.UNDO and (undone := saga.undone_by(call).generation):
+        more["undoesGeneration"] = undone
     if (outcome := saga.steps[call.id.step].outcome) is not None:
         more["outcome"] = outcome
     parts = [saga.install_id, identity.namespace, identity.definition, identity.key, call.id.label, direction]

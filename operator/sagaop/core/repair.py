@@ -23,6 +23,8 @@ from sagaop.core.transitions import begin_undo, end, give_up, park, stop_trying,
 from sagaop.core.views import (
     awaits_word_on_pivot,
     goes_on,
+    has_barrier,
+    in_force,
     name_calls,
     no_way_back,
     step_finished,
@@ -30,6 +32,9 @@ from sagaop.core.views import (
 )
 
 _NOT_DONE = Setback("it was declared not done")
+_KEY_IS_UNKNOWN = (
+    " Its undo names the call's key, and may find nothing under it. If the saga goes back, see that the effect is gone."
+)
 
 
 def skip(draft: Draft, request: Request) -> Answer:
@@ -61,7 +66,14 @@ def skip(draft: Draft, request: Request) -> Answer:
             _apply(draft, call, verdict)
     in_flight = not verdict.done and any(call.state is CallState.LEASED for call in stuck)
     unless = ", unless the attempt in flight takes effect or may have" if in_flight else ""
-    return Answer(Result.ACCEPTED, f"{name_calls(stuck)} is recorded as dealt with{unless}.")
+    caution = _KEY_IS_UNKNOWN if verdict.done and any(_undo_may_miss(draft, step, call) for call in stuck) else ""
+    return Answer(Result.ACCEPTED, f"{name_calls(stuck)} is recorded as dealt with{unless}.{caution}")
+
+
+def _undo_may_miss(draft: Draft, step: Step, call: Call) -> bool:
+    """No attempt had the effect, so it was made by hand, and a barrier undoes only what came under the call's key."""
+    is_by_hand = call.id.direction is Direction.DO and not in_force(call) and step.do.kind == "call"
+    return is_by_hand and draft.rules_of(call).undo_can_run and has_barrier(draft.plan, draft.saga, step)
 
 
 def _check_skip(draft: Draft, request: Request, step: Step, stuck: list[Call]) -> None:
