@@ -97,6 +97,9 @@ class Words:
                 account.refund_no_more(forward_key)
                 if entry["action"] == "skip":
                     _undo_by_hand(account, leg, forward_key)
+                elif account.is_keyless and leg in account.undone:
+                    # It has landed since they looked.
+                    account.put_back(leg)
             else:
                 self._about_a_forward_call(entry, account, call, leg, forward_key, in_flight)
 
