@@ -120,6 +120,9 @@ class Words:
         if is_done:
             if not (has_record and child.record[1].phase == "Completed"):
                 account.do_by_hand(leg, key)
+                if call.terms is None and account.provider and account.provider.spec["idempotency"].get("format"):
+                    # Its service was missing, so the key that they saw is not the one that a restored saga would send.
+                    self._new_keys.append((account, leg, Direction.DO, key))
                 if call.request is None:
                     account.record(Deed.WAIVED, leg)
             return
