@@ -113,10 +113,19 @@ def draw_other(random, subject, plan, saga, id, call):
     return random.choices([event for _, event in weighted], [weight for weight, _ in weighted])[0]
 
 
-def test_an_event_repeated_at_once_changes_nothing(moves):
+def test_an_event_repeated_at_once_changes_nothing_but_to_mark_a_carried_lease(moves):
     for move in moves:
         again = advance(move.result.plan, move.after, move.event, move.now, move.loaded)
-        assert (replace_revision(again.saga, move.after), again.commands) == (move.after, []), move
+        expected = with_lease_given_twice(move.after, move.result.carried)
+        assert (replace_revision(again.saga, move.after), again.commands) == (expected, []), move
+
+
+def with_lease_given_twice(saga, call_id):
+    if call_id is None:
+        return saga
+    replace, call, run = msgspec.structs.replace, saga.call(call_id), saga.steps[call_id.step]
+    calls = run.calls(call_id.direction).with_call(replace(call, lease=replace(call.lease, given_twice=True)))
+    return replace(saga, steps=saga.steps | {call_id.step: run.with_calls(call_id.direction, calls)})
 
 
 def replace_revision(saga, like):
