@@ -97,7 +97,7 @@ class Words:
                 account.refund_no_more(forward_key)
                 if entry["action"] == "skip":
                     _undo_by_hand(account, leg, forward_key)
-                elif account.is_keyless and leg in account.undone:
+                elif account.is_keyless and leg in account.undone and call.lease is None:
                     # It has landed since they looked.
                     account.put_back(leg)
             else:
