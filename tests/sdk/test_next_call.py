@@ -149,48 +149,45 @@ async def test_repeated_report_cannot_hand_back_the_call_that_the_first_reply_ca
 
 
 class InMidUpgrade(CoordinatorServicer):
-    """It has had the report of `a` before, and is at first unsure of some other saga's."""
+    """A relay to the operator. It delivers the first report twice, and passes on the second reply as an unsure one."""
 
-    def __init__(self):
-        self.waiting, self.reports_of_a, self.reported = [self.task("a")], 0, set()
-
-    @staticmethod
-    def task(name):
-        return pb.Task(lease=name, step=name, name="work", input_json="{}", lease_duration_ms=60_000, timeout_ms=60_000)
+    def __init__(self, stub):
+        self.stub, self.unsure_reply, self.reported_again = stub, None, asyncio.Event()
 
     async def Poll(self, request, context):
-        if not self.waiting:
-            await asyncio.sleep(0.05)
-        return pb.PollResponse(tasks=[self.waiting.pop()] if self.waiting else [])
+        return await self.stub.Poll(request, metadata=TOKEN)
+
+    async def Renew(self, request, context):
+        return await self.stub.Renew(request, metadata=TOKEN)
 
     async def Report(self, request, context):
-        self.reported |= (leases := {result.lease for result in request.results})
-        if "a" not in leases:
-            return pb.ReportResponse(certain=True)
-        self.reports_of_a += 1
-        tasks = [self.task("b")] if "a" in request.next.leases else []
-        if self.reports_of_a == 1:
-            return pb.ReportResponse(stale=["a"], tasks=tasks)
-        return pb.ReportResponse(stale=["a"], tasks=[*tasks, self.task("last")], certain=True)
+        reply = await self.stub.Report(request, metadata=TOKEN)
+        if self.unsure_reply is None:
+            reply = self.unsure_reply = await self.stub.Report(request, metadata=TOKEN)
+            reply.certain = False
+        else:
+            self.reported_again.set()
+        return reply
 
 
-async def test_worker_that_must_report_again_runs_the_carried_call_once(serving):
-    coordinator, address, ran = InMidUpgrade(), Address("127.0.0.1", reserve_port()), []
-    server = await start_server(address, "GRPC_LISTEN", partial(add_CoordinatorServicer_to_server, coordinator))
-    worker = Worker("shop/mail", coordinator=str(address), token="mail-token")
+async def test_worker_that_must_report_again_runs_the_carried_call_once(install, stub, serving):
+    relay, address, ran = InMidUpgrade(stub), Address("127.0.0.1", reserve_port()), []
+    server = await start_server(address, "GRPC_LISTEN", partial(add_CoordinatorServicer_to_server, relay))
+    worker = Worker(f"{install.namespace}/mail", coordinator=str(address), token="mail-token")
 
     @worker.step
     async def work(context: Context) -> None:
         ran.append(context.step)
+        if context.step == "b":
+            await relay.reported_again.wait()
 
-    async def has_had_the_second_reply():
-        return "last" in coordinator.reported
-
+    await define(install, "unsure", *map(task, "abc"))
     stop, served = serving(worker)
     try:
-        await eventually(has_had_the_second_reply, "the report of the last task")
+        await install.wait_for_phase(await start(install, "unsure"), "Completed")
         stop.set()
         await served
     finally:
         await server.stop(None)
-    assert ran == ["a", "b", "last"]
+    assert (len(relay.unsure_reply.stale), [each.step for each in relay.unsure_reply.tasks]) == (1, ["b"])
+    assert ran == ["a", "b", "c"]
