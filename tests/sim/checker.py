@@ -150,7 +150,7 @@ class Checker:
         self._violated("repeated", place, f"the {action} of {leg} came again to a service with no keys, while in doubt")
 
     def announced(self, place, phase):
-        """A call of `finally` has come, and says how the saga ends. A repeat may be from long ago."""
+        """A call of `finally` is sent, and says how the saga ends. A repeat may be from long ago."""
         if (place, phase) not in self._announced and place.promises:
             self._announced.add((place, phase))
             for _, message in self._faults_of_outcome(place, phase):

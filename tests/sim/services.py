@@ -70,6 +70,9 @@ class Services:
             self._later(self._faults.between(1, 30), self._look_up, call)
             return
         self._ledger.called(place, call.leg.step, call.action, connection, self._loop.now)
+        if call.leg.mark is not None:
+            # Judged as it is sent: one that is caught may arrive when the saga has since been reversed.
+            self._ledger.announced(place, call.leg.mark)
         call.is_repeat = call.key in self._attempted
         self._attempted.add(call.key)
         mood = self._mood(call)
@@ -150,8 +153,6 @@ class Services:
     def _take_note(self, call):
         """Of what a request tells, whatever becomes of it."""
         place, body = call.account.place, call.connection.body
-        if call.leg.mark is not None:
-            self._ledger.announced(place, call.leg.mark)
         if call.account.is_keyless and call.account.writes:
             if (call.leg, call.action) in call.account.in_doubt:
                 self._ledger.repeated(place, call.leg, call.action)
