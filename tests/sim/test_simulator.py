@@ -10,8 +10,9 @@ from sagaop.definitions import compile_definition, order_definition
 from tests.sim.generate import DEFAULTS, Subject
 from tests.sim.world import Summary, simulate
 
-# Few runs reach a call that is sent under a forgotten key, so the last two are picked for it.
-RUNS = [*((seed, 24) for seed in range(100)), (49, 40), (439, 40)]
+# Few runs reach a call that is sent under a forgotten key, so two are picked for it. In the last, a call of `finally`
+# arrives after a reversal.
+RUNS = [*((seed, 24) for seed in range(100)), (49, 40), (439, 40), (103092, 40)]
 
 
 @pytest.fixture(scope="module")
